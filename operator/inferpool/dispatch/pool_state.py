@@ -38,9 +38,9 @@ class PoolState(ABC, Generic[Owner]):
         self.limits = limits
         self.trial: TrialRouting | None = None
         self._base_policy = policy
-        self._apply_targets(self.limits)
         self._traffic = TrafficModel()
         self._members = Membership(seed)
+        self._apply_targets(self.limits)
         self._scheduler = Scheduler(self._members, self._traffic, self._policy, self.limits, self._send)
         self._teams: FairScheduler | None = None  # It is also `_scheduler`, once a request has come with a share.
         self._queue = self._scheduler.queue
@@ -178,7 +178,7 @@ class PoolState(ABC, Generic[Owner]):
         self._policy = self._base_policy
         self._token_time: TokenTimeGuard | None = None
         if (targets := limits.targets) and targets.output_token_seconds:
-            self._token_time = TokenTimeGuard(targets.output_token_seconds, targets.first_token_seconds)
+            self._token_time = TokenTimeGuard(self._members, targets.output_token_seconds, targets.first_token_seconds)
             self._policy = self._token_time.added_to(self._policy)
 
     def _begin_sharing(self, now: float) -> None:

@@ -18,6 +18,7 @@ from inferpool.dispatch.choice.context import Replicas, RequestContext
 from inferpool.dispatch.choice.costs import Costs
 from inferpool.dispatch.choice.policy import DispatchPolicy
 from inferpool.dispatch.estimates.load import ReplicaLoad
+from inferpool.dispatch.membership import Membership
 from inferpool.dispatch.values import TICK_SECONDS
 from inferpool.fleet.readings import EngineReading
 from inferpool.fleet.scrape import increase
@@ -85,7 +86,8 @@ class PaceEstimate:
 class TokenTimeGuard:
     """A cost term and an admission rule, with the estimates that they share. A pool without the target has neither."""
 
-    def __init__(self, target_seconds: float, first_token_seconds: float) -> None:
+    def __init__(self, members: Membership, target_seconds: float, first_token_seconds: float) -> None:
+        self._members = members
         self._target_seconds = target_seconds
         self._first_token_seconds = first_token_seconds
         self._paces: WeakKeyDictionary[ReplicaLoad, PaceEstimate] = WeakKeyDictionary()
@@ -127,11 +129,13 @@ class TokenTimeGuard:
         """From 1 down to 0, as `spent_seconds` use up the time for holding, or as the whole pool nears the target."""
         if request.now >= self._refresh_at:
             self._refresh_at = request.now + TICK_SECONDS
-            self._pool_weight = self._weight_of_pool(request.serving, request.now)
+            self._pool_weight = self._weight_of_pool(request.now)
         patience = 1 - spent_seconds / (_HOLD_SHARE_OF_FIRST_TOKEN_TARGET * self._first_token_seconds)
         return self._pool_weight * max(patience, 0.0)
 
-    def _weight_of_pool(self, replicas: Replicas, now: float) -> float:
+    def _weight_of_pool(self, now: float) -> float:
+        """All requests of a tick share this, so it counts every replica, whichever ones a request may go to."""
+        replicas = self._members.serving
         token_rate = sum(replica.all_sequences / self._pace(replica, 0, now) for replica in replicas)
         mean_pace = sum(replica.all_sequences for replica in replicas) / token_rate if token_rate else 0.0
         return min(max(1 - mean_pace / self._target_seconds, 0.0) / _GIVING_WAY_SHARE, 1.0)

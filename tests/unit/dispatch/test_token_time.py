@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from inferpool.dispatch import TICK_SECONDS, Dispatcher, LatencyTargets, Limits, Work
 from inferpool.dispatch.token_time import PaceEstimate
 from inferpool.fleet.readings import EngineReading
+from inferpool.fleet.replica import Replica
 from inferpool.simulation import workloads
 from inferpool.simulation.profiles import PROFILES
 from inferpool.simulation.replay import Replay, Setup
@@ -48,6 +49,20 @@ def test_a_prefill_goes_where_the_streams_are_ahead_of_the_target(ahead):
 def test_a_prefill_waits_only_for_streams_that_could_not_afford_it():
     assert seconds_held(with_streams({"a": 1}), PROMPT) > 0
     assert seconds_held(with_streams({"a": 100}), PROMPT) == 0
+
+
+def test_an_adapter_on_a_slow_replica_does_not_make_the_target_give_way_for_the_whole_pool():
+    dispatcher = with_streams({"slow": 1, "a": 1, "b": 1})
+    dispatcher.declare_adapters(["tuned"], max_loras=1)
+    for name, models in {"slow": ("base", "tuned"), "a": ("base",), "b": ("base",)}.items():
+        dispatcher.update_replica(name, Replica(name, models=models))
+    dispatcher.report("slow", EngineReading(-1, inter_token_seconds=0, inter_token_count=0), -1)
+    dispatcher.report("slow", EngineReading(0, inter_token_seconds=5, inter_token_count=200), 0)
+
+    dispatcher.submit(Work(text_bytes=8, streaming=True, model="tuned"), None, 0)
+    long_prompt = dispatcher.submit(PROMPT, None, 0)
+    assert [send.replica for send in dispatcher.decide(0)] == ["slow"]
+    assert long_prompt.replica is None
 
 
 @given(streams=st.integers(0, 30), tokens=st.integers(0, 200), text_bytes=st.integers(0, 200_000))
