@@ -1,6 +1,7 @@
 """Many pools, and the pods that a node would run for them."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -20,7 +21,7 @@ CHILDREN = {
     "/apis/rbac.authorization.k8s.io/v1/rolebindings": 1,
     "/apis/policy/v1/poddisruptionbudgets": 2,
 }
-_LAST_CHILDREN = "/apis/policy/v1/poddisruptionbudgets"
+_POOL_LABEL = "inferpool.dev/pool"
 _PATIENCE_SECONDS = 600
 
 T = TypeVar("T")
@@ -32,22 +33,33 @@ def _side_by_side(work: Callable[[T], object], items: Iterable[T]) -> None:
 
 
 def apply(plane: ControlPlane, names: list[str]) -> float:
-    """Create pools at once, and return the seconds until the last child of each exists."""
-    version = plane.rest.call("GET", _LAST_CHILDREN, limit=1)["metadata"]["resourceVersion"]
-    missing = {f"{name}-{component}" for name in names for component in ("engine", "router")}
-    path = f"{POOLS}/namespaces/{NAMESPACE}/inferencepools"
+    """Create pools at once, and return the seconds until all their children exist, in whatever order they come."""
+    versions = {path: plane.rest.call("GET", path, limit=1)["metadata"]["resourceVersion"] for path in CHILDREN}
+    pools = f"{POOLS}/namespaces/{NAMESPACE}/inferencepools"
     began = time.monotonic()
-    _side_by_side(lambda name: plane.rest.send("POST", path, document(name)), names)
-    for event in plane.rest.watch(_LAST_CHILDREN, version, _PATIENCE_SECONDS):
-        missing.discard(event["object"]["metadata"]["name"])
-        if not missing:
-            return time.monotonic() - began
-    raise HarnessError(f"{len(missing)} children never came")
+    _side_by_side(lambda name: plane.rest.send("POST", pools, document(name)), names)
+    _side_by_side(lambda path: _await_children(plane, path, versions[path], names), CHILDREN)
+    return time.monotonic() - began
+
+
+def _await_children(plane: ControlPlane, path: str, version: str, pools: list[str]) -> None:
+    missing = {(pool, nth) for pool in pools for nth in range(CHILDREN[path])}
+    seen = Counter[str]()
+    for event in plane.rest.watch(path, version, _PATIENCE_SECONDS, labelSelector=_POOL_LABEL):
+        if event["type"] == "ERROR":
+            raise HarnessError(f"the watch of {path} failed: {event['object']['message']}")
+        if event["type"] == "ADDED":
+            pool = event["object"]["metadata"]["labels"][_POOL_LABEL]
+            missing.discard((pool, seen[pool]))
+            seen[pool] += 1
+            if not missing:
+                return
+    raise HarnessError(f"{len(missing)} {path} never came")
 
 
 def check_children(plane: ControlPlane, pools: int) -> None:
     for path, each in CHILDREN.items():
-        if (found := len(plane.rest.call("GET", path, labelSelector="inferpool.dev/pool")["items"])) != each * pools:
+        if (found := len(plane.rest.call("GET", path, labelSelector=_POOL_LABEL)["items"])) != each * pools:
             raise HarnessError(f"{found} of {each * pools} {path} exist")
 
 
