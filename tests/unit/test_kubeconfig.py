@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from inferpool.errors import InputError
-from inferpool.kube.api import connect, default_namespace, load_configuration
+from inferpool.kube.api import connect
+from inferpool.kube.configuration import default_namespace, load_configuration
 
 SECRET = "tangerine"
 

@@ -9,7 +9,8 @@ from inferpool.controller.cache import ObjectCache
 from inferpool.controller.children import ChildWriter
 from inferpool.controller.report import Reporter
 from inferpool.kube import kinds
-from inferpool.kube.api import Api, ApiError
+from inferpool.kube.api import Api
+from inferpool.kube.errors import ApiError
 from inferpool.lifecycle.blockers import CHILD_REFUSED
 from inferpool.lifecycle.objects import OwnedObjects
 from inferpool.lifecycle.planning.writes import MetadataPatch, PodDeletion, PodPatch, Refusals, Writes

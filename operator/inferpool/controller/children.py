@@ -10,7 +10,8 @@ from inferpool.api.problems import Problem
 from inferpool.api.resource import Resource
 from inferpool.controller import child_kinds
 from inferpool.controller.cache import ObjectCache, ObjectKey
-from inferpool.kube.api import Api, ApiError
+from inferpool.kube.api import Api
+from inferpool.kube.errors import ApiError
 from inferpool.lifecycle.blockers import AWAITING_DELETION, CHILD_REFUSED, NAME_CLASH
 from inferpool.lifecycle.objects import Child
 from inferpool.lifecycle.planning.writes import MetadataPatch

@@ -22,7 +22,8 @@ from inferpool.controller.trial_polling import TrialPoller
 from inferpool.controller.watches import Watches
 from inferpool.fleet.replica import PoolKey
 from inferpool.kube import kinds
-from inferpool.kube.api import Api, ApiError
+from inferpool.kube.api import Api
+from inferpool.kube.errors import ApiError
 from inferpool.lifecycle.turns import Turns
 from inferpool.manifests.installation import Installation
 from inferpool.signals.collector import Collector

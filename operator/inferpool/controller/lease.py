@@ -14,7 +14,8 @@ from datetime import UTC, datetime
 
 from inferpool.api.fields import Json
 from inferpool.kube import kinds
-from inferpool.kube.api import Api, ApiError
+from inferpool.kube.api import Api
+from inferpool.kube.errors import ApiError
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from inferpool.api.fields import Json
 from inferpool.kube import kinds
-from inferpool.kube.api import Api, ApiError
+from inferpool.kube.api import Api
+from inferpool.kube.errors import ApiError
 from inferpool.lifecycle.nodes import Node
 from inferpool.lifecycle.volumes import VolumeClaim
 

@@ -6,7 +6,7 @@ import random
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
-from inferpool.kube.api import ApiError
+from inferpool.kube.errors import ApiError
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,8 @@ from inferpool.api.status import ResourceStatus
 from inferpool.controller.cache import ObjectCache
 from inferpool.errors import printable
 from inferpool.kube import kinds
-from inferpool.kube.api import Api, ApiError
+from inferpool.kube.api import Api
+from inferpool.kube.errors import ApiError
 from inferpool.lifecycle.status.events import Event, events_between
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from inferpool.controller.cache import ObjectCache
 from inferpool.controller.report import Reporter
 from inferpool.kube import kinds
-from inferpool.kube.api import Api, ApiError
+from inferpool.kube.api import Api
+from inferpool.kube.errors import ApiError
 from inferpool.lifecycle.objects import OwnedObjects
 from inferpool.lifecycle.pods import Pod
 from inferpool.lifecycle.status.events import Event

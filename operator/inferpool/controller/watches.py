@@ -24,7 +24,8 @@ import kopf
 from inferpool.controller import child_kinds
 from inferpool.controller.cache import ObjectCache, ObjectKey, version_of
 from inferpool.kube import kinds
-from inferpool.kube.api import Api, ApiError
+from inferpool.kube.api import Api
+from inferpool.kube.errors import ApiError
 from inferpool.kube.kinds import ResourceKind
 from inferpool.manifests import names
 

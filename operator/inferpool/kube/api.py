@@ -1,86 +1,27 @@
 """A thin layer over the kubernetes client. It handles any kind as plain JSON, pages lists, and times out every call."""
 
 import asyncio
-import binascii
 import contextlib
 import math
-import os
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
-from urllib.request import getproxies
 
 import aiohttp
 import msgspec
-from kubernetes.aio import config
 from kubernetes.aio.client.api_client import ApiClient
-from kubernetes.aio.client.configuration import Configuration
 
 from inferpool import __version__
 from inferpool.api.fields import Json
-from inferpool.errors import InputError
-from inferpool.kube import kubeconfig
+from inferpool.kube.configuration import has_proxy_variables, load_configuration, unusable_kubeconfig
+from inferpool.kube.errors import ApiError
 from inferpool.kube.kinds import ResourceKind
 
 FIELD_MANAGER = "inferpool"
 TIMEOUT_SECONDS = 30.0
 _PAGE_ITEMS = 250
 _WATCH_SECONDS = 120  # A watch that has silently died is noticed soon after this.
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-
-
-class ApiError(Exception):
-    """An error response from the API server. A `status` of 0 means that there was no response."""
-
-    def __init__(
-        self, status: int, message: str, causes: list[Json] | None = None, retry_after_seconds: int = 0
-    ) -> None:
-        super().__init__(message)
-        self.status = status
-        self.causes = causes or []
-        self.retry_after_seconds = retry_after_seconds
-
-    @property
-    def namespace_is_terminating(self) -> bool:
-        return any(cause.get("reason") == "NamespaceTerminating" for cause in self.causes)
-
-
-async def load_configuration(context: str | None = None) -> Configuration:
-    """The pod's service account, or else the kubeconfig that kubectl would use."""
-    configuration = Configuration()
-    # Python 3.13 requires certificate extensions that older clusters' CAs lack. The chain is still verified.
-    configuration.disable_strict_ssl_verification = True
-    configuration.client_session_kwargs = {"trust_env": _has_proxy_variables()}
-    try:
-        if _uses_service_account(context):
-            config.load_incluster_config(configuration)
-        else:
-            await kubeconfig.loader(context).load_and_set(configuration)
-    except (config.ConfigException, OSError, binascii.Error) as error:
-        raise _unusable_kubeconfig(str(error).strip()) from None
-    return configuration
-
-
-def _unusable_kubeconfig(cause: str) -> InputError:
-    return InputError(f"no usable kubeconfig ({cause}); set KUBECONFIG or --context")
-
-
-def default_namespace(context: str | None = None) -> str:
-    """The namespace that kubectl would use. Call `load_configuration` first, since that reports a bad kubeconfig."""
-    if _uses_service_account(context):
-        return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"
-    return str(kubeconfig.loader(context).current_context["context"].get("namespace") or "default")
-
-
-def _has_proxy_variables() -> bool:
-    """Whether to set `trust_env`, which makes aiohttp look up proxies for each request at a quarter of our CPU time."""
-    return bool(getproxies().keys() & {"http", "https"})
-
-
-def _uses_service_account(context: str | None) -> bool:
-    return "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ and context is None
 
 
 @contextlib.asynccontextmanager
@@ -88,7 +29,7 @@ async def connect(context: str | None = None) -> AsyncIterator["Api"]:
     try:
         client = ApiClient(await load_configuration(context))
     except ssl.SSLError as error:
-        raise _unusable_kubeconfig(f"a certificate or a key cannot be read: {error}") from None
+        raise unusable_kubeconfig(f"a certificate or a key cannot be read: {error}") from None
     async with client:
         client.user_agent = f"inferpool/{__version__}"
         yield Api(client)
@@ -123,7 +64,7 @@ class Api:
             headers={"User-Agent": self.client.user_agent},
             middlewares=[add_token],
             proxy=configuration.proxy,
-            trust_env=_has_proxy_variables(),
+            trust_env=has_proxy_variables(),
         )
 
     async def get(self, kind: ResourceKind, namespace: str | None, name: str) -> Json | None:

@@ -7,30 +7,29 @@ classes of `config.kube_config` that the client's `config` package does not expo
 
 import os
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import yaml
 from kubernetes.aio.config import ConfigException
 from kubernetes.aio.config.kube_config import ConfigNode, KubeConfigLoader
 
-from inferpool.api.fields import Json
-
 _DEFAULT_FILE = "~/.kube/config"
 
 
 class _Context(msgspec.Struct):
     name: str
-    context: Json | None = None
+    context: dict[str, Any] | None = None
 
 
 class _Cluster(msgspec.Struct):
     name: str
-    cluster: Json | None = None
+    cluster: dict[str, Any] | None = None
 
 
 class _User(msgspec.Struct):
     name: str
-    user: Json | None = None
+    user: dict[str, Any] | None = None
 
 
 class _Kubeconfig(msgspec.Struct, rename="kebab"):

@@ -14,7 +14,8 @@ import msgspec
 from kubernetes.aio import client
 
 from inferpool.errors import InputError
-from inferpool.kube.api import ApiError, load_configuration
+from inferpool.kube.configuration import load_configuration
+from inferpool.kube.errors import ApiError
 from inferpool.proxy.endpoint_slices import Slice
 from inferpool.proxy.followers import Follower
 from inferpool.routing.interfaces import Clock

@@ -12,7 +12,7 @@ from inferpool.controller.report import Reporter
 from inferpool.fleet.replica import PoolKey
 from inferpool.kube import api as api_module
 from inferpool.kube import kinds
-from inferpool.kube.api import ApiError
+from inferpool.kube.errors import ApiError
 
 ACCOUNT = kinds.SERVICE_ACCOUNT
 FLOW_CONTROL = "/apis/flowcontrol.apiserver.k8s.io/v1"

@@ -185,3 +185,8 @@ async def test_a_router_tells_a_peer_on_its_own_host_where_prompts_go(engines, g
 async def test_a_pools_own_router_does_not_import_what_reads_the_file():
     code = "import sys, inferpool.proxy.server; sys.exit(bool({'pydantic', 'yaml'} & sys.modules.keys()))"
     assert await (await asyncio.create_subprocess_exec(sys.executable, "-c", code)).wait() == 0
+
+
+async def test_a_pools_own_router_follows_its_service_without_the_models_of_the_resources():
+    code = "import sys, inferpool.proxy.server, inferpool.proxy.discovery; sys.exit('inferpool.api' in sys.modules)"
+    assert await (await asyncio.create_subprocess_exec(sys.executable, "-c", code)).wait() == 0

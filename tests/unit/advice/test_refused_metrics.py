@@ -4,7 +4,7 @@ import pytest
 
 from inferpool.advice.live.pods import _failure_of
 from inferpool.advice.live.recording import PageFailure
-from inferpool.kube.api import ApiError
+from inferpool.kube.errors import ApiError
 
 
 @pytest.mark.parametrize(

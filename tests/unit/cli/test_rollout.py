@@ -17,7 +17,7 @@ from inferpool.api.rollout import ABORT_ANNOTATION, PROMOTE_ANNOTATION
 from inferpool.cli.main import app
 from inferpool.cli.views.status import view
 from inferpool.errors import InputError
-from inferpool.kube.api import ApiError
+from inferpool.kube.errors import ApiError
 from tests.unit.advice.test_doctor_availability import IDLE, router
 
 SLOWER = {"measure": "time per token", "unit": "seconds", "canary": 0.061, "baseline": 0.024}

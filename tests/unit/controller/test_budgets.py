@@ -12,7 +12,7 @@ from inferpool.controller.cache import ObjectCache, ObjectKey
 from inferpool.controller.metrics import OperatorMetrics
 from inferpool.fleet.replica import PoolKey
 from inferpool.kube import kinds
-from inferpool.kube.api import ApiError
+from inferpool.kube.errors import ApiError
 from inferpool.lifecycle.allowance import Allowance
 from inferpool.lifecycle.scaling_decision import decide_scaling
 from inferpool.lifecycle.snapshot import Measurements, PoolSnapshot

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inferpool.controller.lease import LEASE_SECONDS, Lease
-from inferpool.kube.api import ApiError
+from inferpool.kube.errors import ApiError
 
 
 class Store:

@@ -3,7 +3,7 @@
 import pytest
 
 from inferpool.controller.lookups import Lookups
-from inferpool.kube.api import ApiError
+from inferpool.kube.errors import ApiError
 
 LABEL = "nvidia.com/gpu.product"
 

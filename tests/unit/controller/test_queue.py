@@ -2,7 +2,7 @@ import asyncio
 import contextlib
 
 from inferpool.controller.queue import WorkQueue
-from inferpool.kube.api import ApiError
+from inferpool.kube.errors import ApiError
 
 
 @contextlib.asynccontextmanager

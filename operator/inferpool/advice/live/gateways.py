@@ -12,7 +12,8 @@ from inferpool.advice.live.pods import ListedPods
 from inferpool.advice.live.recording import PAGE_SECONDS, PageError, record
 from inferpool.api.gateway import InferenceGateway
 from inferpool.kube import kinds
-from inferpool.kube.api import Api, ApiError
+from inferpool.kube.api import Api
+from inferpool.kube.errors import ApiError
 from inferpool.lifecycle.gateways.snapshot import ConfigReport
 from inferpool.lifecycle.pods import Pod
 from inferpool.manifests import names

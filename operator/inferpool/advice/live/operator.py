@@ -11,7 +11,8 @@ from inferpool.api.fields import Json
 from inferpool.api.pool import InferencePool
 from inferpool.controller.lease import LEASE_SECONDS, POLL_SECONDS, RENEW_SECONDS
 from inferpool.kube import kinds
-from inferpool.kube.api import Api, ApiError
+from inferpool.kube.api import Api
+from inferpool.kube.errors import ApiError
 from inferpool.lifecycle.pods import epoch
 
 # Enough for a standby to take a Lease that was given up, for a leader to renew it twice, or to reconcile a pool.

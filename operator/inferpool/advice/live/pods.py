@@ -11,7 +11,8 @@ from inferpool import quantities, router_metrics
 from inferpool.advice.live.recording import MetricsEndpoint, PageError, PageFailure, PageHistory
 from inferpool.api.fields import Json
 from inferpool.kube import kinds
-from inferpool.kube.api import Api, ApiError
+from inferpool.kube.api import Api
+from inferpool.kube.errors import ApiError
 from inferpool.lifecycle import workloads
 from inferpool.lifecycle.pods import Pod
 from inferpool.manifests import names, router

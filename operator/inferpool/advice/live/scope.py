@@ -15,7 +15,9 @@ from inferpool.api.gateway import InferenceGateway
 from inferpool.api.pool import InferencePool
 from inferpool.errors import InputError
 from inferpool.kube import api, kinds
-from inferpool.kube.api import Api, ApiError
+from inferpool.kube.api import Api
+from inferpool.kube.configuration import default_namespace
+from inferpool.kube.errors import ApiError
 from inferpool.kube.kinds import ResourceKind
 from inferpool.lifecycle.wording import first_few
 from inferpool.manifests.names import GatewayKey
@@ -113,6 +115,6 @@ async def enter(
 ) -> AsyncIterator[NamespaceScope]:
     async with api.connect(context) as connected:
         try:
-            yield NamespaceScope(connected, None if everywhere else namespace or api.default_namespace(context))
+            yield NamespaceScope(connected, None if everywhere else namespace or default_namespace(context))
         except ApiError as error:
             raise InputError(f"{error}; check your login, --context and {'-A' if everywhere else '-n'}") from None

@@ -8,7 +8,7 @@ from inferpool.api.pool import InferencePool
 from inferpool.api.rollout import ABORT_ANNOTATION, PROMOTE_ANNOTATION, CanaryPhase, CanaryStatus
 from inferpool.errors import InputError
 from inferpool.kube import kinds
-from inferpool.kube.api import ApiError
+from inferpool.kube.errors import ApiError
 
 _ANNOTATIONS = {"promote": PROMOTE_ANNOTATION, "abort": ABORT_ANNOTATION}
 

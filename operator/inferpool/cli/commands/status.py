@@ -88,7 +88,7 @@ async def _looks(look: Callable[[], Awaitable["Overview"]]) -> AsyncIterator["Ov
     """After the first, they go on through an outage of the API server."""
     import asyncio
 
-    from inferpool.kube.api import ApiError
+    from inferpool.kube.errors import ApiError
 
     yield await look()
     while True:
