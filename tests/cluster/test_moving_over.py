@@ -18,6 +18,8 @@ from tests.support.manual import DOCS, code_blocks
 REPLICAS = 3
 # Each stream lasts about 4 s, so that some are open at every step.
 LOAD = {"at_least": 1, "streams": 6, "output_tokens": 500}
+# These readings, a second apart, outlast a stream. Every user has then connected again.
+IDLE_READINGS = 7
 
 
 class LiveDeployment:
@@ -48,14 +50,14 @@ class LiveDeployment:
         return self.tenant.items(CORE, "pods", labelSelector="app=chat")
 
     def wait_until_idle(self, pod):
-        """A pod that has left the Service can still get a request, so it must be idle three times in a row."""
+        """A pod that has left the Service can still get a request, so it must stay idle for a while."""
         running = []
 
         def stays_idle():
             page = requests.get(f"{kube.url(pod['status']['podIP'], self.port)}/metrics", timeout=30).text
             (gauge,) = samples(page, ["vllm:num_requests_running"])
             running.append(gauge.value)
-            return running[-3:] == [0, 0, 0]
+            return running[-IDLE_READINGS:] == [0] * IDLE_READINGS
 
         wait_until(stays_idle, f"{pod['metadata']['name']} to stay idle", interval=1)
 
