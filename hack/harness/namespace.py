@@ -2,12 +2,15 @@
 
 import contextlib
 import json
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from harness import kube
+from harness.processes import output
 from harness.rest import CORE, Json, Rest
 
 
@@ -23,6 +26,12 @@ class NamespaceClient:
 
     def kubectl(self, *arguments: str, stdin: str | None = None) -> str:
         return kube.kubectl(f"--namespace={self.namespace}", *arguments, stdin=stdin)
+
+    def copy_kubeconfig(self, folder: Path) -> str:
+        """Return the path of a kubeconfig in `folder` whose current namespace is this one."""
+        copy = str(shutil.copy(kube.kubeconfig(), folder))
+        output(["kubectl", f"--kubeconfig={copy}", "config", "set-context", "--current", "--namespace", self.namespace])
+        return copy
 
     def apply(self, *objects: Json) -> None:
         self.kubectl("apply", "--server-side", "--filename=-", stdin="\n".join(map(json.dumps, objects)))

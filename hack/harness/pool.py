@@ -33,6 +33,19 @@ def ask_admin(pod: Json, path: str = "/metrics", timeout: float = 30) -> request
     return requests.get(kube.url(pod["status"]["podIP"], ADMIN_PORT) + path, timeout=timeout)
 
 
+def is_healthy(url: str) -> bool:
+    try:
+        return requests.get(f"{url}/health", timeout=2).ok
+    except requests.RequestException:
+        return False
+
+
+def running_requests(engine: Json, port: int = 8000) -> float:
+    page = requests.get(f"{kube.url(engine['status']['podIP'], port)}/metrics", timeout=30).text
+    (gauge,) = samples(page, ["vllm:num_requests_running"])
+    return gauge.value
+
+
 class Pool(Applied):
     plural = "inferencepools"
 
@@ -124,7 +137,4 @@ class Pool(Applied):
     def _answers(self) -> bool:
         if self.condition("Ready").get("reason") == "Serving":  # a request would wake a pool that has scaled to zero
             return truth.answers(self.get(), self.url, timeout=60)
-        try:
-            return requests.get(f"{self.url}/health", timeout=2).ok
-        except requests.RequestException:
-            return False
+        return is_healthy(self.url)

@@ -1,15 +1,13 @@
 """No stream is dropped when pods go. One that errors, hangs, ends short or has the wrong text fails the test."""
 
 import pytest
-import requests
 
 from harness import kube
 from harness.disruptions import kill, stopped
 from harness.documents import sim
-from harness.pool import names
+from harness.pool import names, running_requests
 from harness.processes import HarnessError
 from harness.rest import CORE
-from inferpool.exposition import samples
 
 # About 8 s: longer than the drain's first wait, so that only a real drain saves them.
 LONG = {"streams": 48, "output_tokens": 1000}
@@ -112,13 +110,8 @@ def test_a_scale_down_with_the_operator_stopped_drops_no_stream(tenant):
 
 def busy_pod(pool):
     """Return an engine that has a stream running, once the other engine has one too."""
-
-    def running(pod):
-        page = requests.get(f"http://{pod['status']['podIP']}:8000/metrics", timeout=30).text
-        return sum(sample.value for sample in samples(page, ["vllm:num_requests_running"]))
-
     pods = pool.pods()
-    pool.wait(lambda: all(map(running, pods)), "streams on both engines")
+    pool.wait(lambda: all(map(running_requests, pods)), "streams on both engines")
     return pods[0]
 
 

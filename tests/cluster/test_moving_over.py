@@ -1,18 +1,15 @@
 """A live Deployment moves to a pool with no failed request. bash runs the commands of docs/moving-over.md."""
 
 import os
-import shutil
 
 import pytest
-import requests
 import yaml
 
 from harness import images, kube
 from harness.documents import merged, sim
-from harness.pool import SERVED_NAME, Pool, is_ready, names
+from harness.pool import SERVED_NAME, Pool, is_healthy, is_ready, names, running_requests
 from harness.processes import output, wait_until
 from harness.rest import CORE
-from inferpool.exposition import samples
 from tests.support.manual import DOCS, code_blocks
 
 REPLICAS = 3
@@ -27,13 +24,12 @@ class LiveDeployment:
 
     def __init__(self, tenant, folder, port):
         self.tenant, self.folder, self.port = tenant, folder, port
-        self.environment = os.environ | {"KUBECONFIG": shutil.copy(kube.kubeconfig(), folder)}
-        self.run(f"kubectl config set-context --current --namespace={tenant.namespace}")
+        self.environment = os.environ | {"KUBECONFIG": tenant.copy_kubeconfig(folder)}
         tenant.apply(self._deployment(), self._service())
         self.run(f"kubectl autoscale deployment chat --min={REPLICAS} --max={REPLICAS + 1}")
         self.run("kubectl rollout status deployment/chat --timeout=150s")
         self.url = kube.url(tenant.call("GET", tenant.path(CORE, "services", "chat"))["spec"]["clusterIP"])
-        wait_until(self._answers, "the old Service to answer")
+        wait_until(lambda: is_healthy(self.url), "the old Service to answer")
 
     def run(self, script):
         output(["bash", "-euo", "pipefail", "-c", script], env=self.environment, cwd=self.folder)
@@ -54,18 +50,10 @@ class LiveDeployment:
         running = []
 
         def stays_idle():
-            page = requests.get(f"{kube.url(pod['status']['podIP'], self.port)}/metrics", timeout=30).text
-            (gauge,) = samples(page, ["vllm:num_requests_running"])
-            running.append(gauge.value)
+            running.append(running_requests(pod, self.port))
             return running[-IDLE_READINGS:] == [0] * IDLE_READINGS
 
         wait_until(stays_idle, f"{pod['metadata']['name']} to stay idle", interval=1)
-
-    def _answers(self):
-        try:
-            return requests.get(f"{self.url}/health", timeout=2).ok
-        except requests.RequestException:
-            return False
 
     def _deployment(self):
         container = {

@@ -7,14 +7,13 @@ is a file whose first line is a comment with its name.
 import contextlib
 import os
 import re
-import shutil
 import signal
 import subprocess
 
 import pytest
 
-from harness import kube, paths, programs
-from harness.processes import output, search_path
+from harness import paths, programs
+from harness.processes import search_path
 from tests.support.manual import DOCS, code_blocks
 
 # The blocks before this one build an image or start the cluster, which `hack/test` has done.
@@ -68,9 +67,8 @@ def test_the_tutorial_goes_from_an_install_to_a_reply_a_scale_up_and_a_rollback(
     script, outputs = script_and_outputs(page.replace(INSTALL, INSTALL_BESIDE_OTHER_TESTS))
 
     # The reader's current namespace is the tenant's, and their clone is a folder with the chart in it.
-    kubeconfig = shutil.copy(kube.kubeconfig(), tmp_path)
+    kubeconfig = tenant.copy_kubeconfig(tmp_path)
     environment = os.environ | {"KUBECONFIG": kubeconfig, "PATH": search_path(programs.path("curl").parent)}
-    output(["kubectl", "config", "set-context", "--current", f"--namespace={tenant.namespace}"], env=environment)
     (tmp_path / "helm").symlink_to(paths.ROOT / "helm")
 
     status, terminal = run_in_bash(script, tmp_path, environment)

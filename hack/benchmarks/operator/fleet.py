@@ -11,6 +11,7 @@ from harness.control_plane import ControlPlane
 from harness.documents import document
 from harness.processes import HarnessError
 from harness.rest import APPS, CORE, POOLS, Json
+from inferpool.manifests.names import POOL
 
 NAMESPACE = "default"
 CHILDREN = {
@@ -21,7 +22,6 @@ CHILDREN = {
     "/apis/rbac.authorization.k8s.io/v1/rolebindings": 1,
     "/apis/policy/v1/poddisruptionbudgets": 2,
 }
-_POOL_LABEL = "inferpool.dev/pool"
 _PATIENCE_SECONDS = 600
 
 T = TypeVar("T")
@@ -43,23 +43,23 @@ def apply(plane: ControlPlane, names: list[str]) -> float:
 
 
 def _await_children(plane: ControlPlane, path: str, version: str, pools: list[str]) -> None:
-    missing = {(pool, nth) for pool in pools for nth in range(CHILDREN[path])}
-    seen = Counter[str]()
-    for event in plane.rest.watch(path, version, _PATIENCE_SECONDS, labelSelector=_POOL_LABEL):
+    missing = Counter(dict.fromkeys(pools, CHILDREN[path]))
+    for event in plane.rest.watch(path, version, _PATIENCE_SECONDS, labelSelector=POOL):
         if event["type"] == "ERROR":
             raise HarnessError(f"the watch of {path} failed: {event['object']['message']}")
         if event["type"] == "ADDED":
-            pool = event["object"]["metadata"]["labels"][_POOL_LABEL]
-            missing.discard((pool, seen[pool]))
-            seen[pool] += 1
+            pool = event["object"]["metadata"]["labels"][POOL]
+            missing[pool] -= 1
+            if missing[pool] <= 0:
+                del missing[pool]
             if not missing:
                 return
-    raise HarnessError(f"{len(missing)} {path} never came")
+    raise HarnessError(f"{missing.total()} {path} never came")
 
 
 def check_children(plane: ControlPlane, pools: int) -> None:
     for path, each in CHILDREN.items():
-        if (found := len(plane.rest.call("GET", path, labelSelector=_POOL_LABEL)["items"])) != each * pools:
+        if (found := len(plane.rest.call("GET", path, labelSelector=POOL)["items"])) != each * pools:
             raise HarnessError(f"{found} of {each * pools} {path} exist")
 
 
